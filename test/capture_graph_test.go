@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 
@@ -95,11 +96,16 @@ func TestEachTableOfAMirroredDatabaseIsAnAsset(t *testing.T) {
 	const resync = " triggers resync f/p/raw.postgres --table public.users"
 	c.exec("ALTER TABLE users RENAME id TO number", "UPDATE users SET name = 'Cy'")
 	c.awaitStates(fresh("blocked"+resync, "stale"+resync)...)
+	for line := range strings.Lines(c.exits(1, "pipeline", "status", "p").stdout.String()) {
+		if strings.Count(line, resync) > 1 {
+			t.Errorf("the command is repeated in %s", line)
+		}
+	}
 	c.exits(1, "triggers", "resync", "raw", "--table", "public.user").says("did you mean public.users")
 	c.ok("triggers", "resync", "raw", "--table", "users")
 	c.awaitRows("FROM top", "Cy")
 	c.ok("query", "--write", "DELETE FROM raw.users")
-	c.awaitStates(fresh("blocked"+resync, "fresh")...)
+	c.awaitStates(fresh("blocked"+resync, "stale"+resync)...)
 	c.ok(strings.Fields(resync)...)
 	c.awaitRows("FROM top", "Cy")
 
@@ -140,9 +146,9 @@ func TestCorrectingARowReleasesABlockedMirror(t *testing.T) {
 
 	// History keeps the bad version, but cannot hold NaN.
 	c.exec("UPDATE orders SET amount = 'NaN' WHERE id = 2")
-	c.awaitTrigger("versions", "held", "holds NaN", "also needs `millrace triggers resync f/p/versions.postgres`")
+	c.awaitTrigger("versions", "held", "holds NaN", "and then run `millrace triggers resync f/p/versions.postgres`")
 	c.exec("UPDATE orders SET amount = 4 WHERE id = 2")
-	c.ok("triggers", "resync", "versions")
+	c.ok(printedFix(t, c.failingStatus("p"), "f/p/versions", api.Blocked, "holds NaN")...)
 	c.awaitRows(all, "5.00,5.00,5.00,1")
 	c.expectRows("SELECT coalesce(amount, -1) FROM versions WHERE id = 1 ORDER BY valid_from", "-1.00 1.00")
 	c.awaitFresh()
@@ -194,4 +200,22 @@ func TestAMirroredDatabaseIsRenamedEditedAndGivenAnotherTarget(t *testing.T) {
 	c.write(node("shop", "next").with("batch:", "exclude_tables: [c]\nbatch:"))
 	c.awaitRows("SELECT n, owner FROM next.a_current, next.c", "5,mine")
 	c.awaitFresh()
+}
+
+func TestAChangeLogThatIsEditedToOneTableTakesOnlyThatOnesWaitingChanges(t *testing.T) {
+	t.Parallel()
+	c := newCapture(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (10)",
+		wholeDatabase("append", "FROM trigger_events WHERE error('not yet')"))
+	c.mayFail = true
+	c.serveDev().awaitTrigger("raw", "held")
+	for i, change := range []string{"INSERT INTO b VALUES (20)", "INSERT INTO b VALUES (30); INSERT INTO a VALUES (2)"} {
+		c.exec(change)
+		c.until(func() string {
+			return difference("the records that wait", fmt.Sprint(c.trigger("raw").Waiting), fmt.Sprint(3+2*i))
+		})
+	}
+	c.stop()
+	c.write(captured("raw", "a", "append", "FROM trigger_events"))
+	c.exec("INSERT INTO a VALUES (3)")
+	c.serveDev().awaitRows("SELECT id FROM raw ORDER BY id", "1 2 3")
 }

@@ -20,6 +20,9 @@ import (
 // the string "c<i>", and its old one "o<i>"; NULL is left out. "u" lists the columns that the server did not send.
 const format = "changes/2"
 
+// EachTableShape is the shape of the batches that are read for a script with {table}.
+const EachTableShape = format + " tables"
+
 // firstFormat differs only in its name.
 const firstFormat = "postgres/1"
 

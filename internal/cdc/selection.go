@@ -57,6 +57,11 @@ func (s Selection) Matches(defaultSchema, schema, table string, reserved []strin
 		!slices.ContainsFunc(reserved, func(entry string) bool { return matchesTable(entry, defaultSchema, schema, table) })
 }
 
+// MayTake reports whether an entry of Tables may stand for a table, whichever schema is the default.
+func (s Selection) MayTake(schema, table string) bool {
+	return slices.ContainsFunc(s.Tables, func(entry string) bool { return matchesTable(entry, "*", schema, table) }) && !s.ExcludesTable(schema, table)
+}
+
 // ownTable matches the tables of a DuckLake catalog and of Millrace. Each lake commit writes to them, so their mirror would never rest.
 var ownTable = regexp.MustCompile(`^(ducklake|_?millrace)_`)
 

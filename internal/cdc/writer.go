@@ -197,7 +197,7 @@ func (w *Writer) Finish(ctx context.Context) (triggers.Batch, error) {
 	isCopy := !w.header.CopiedAt.IsZero()
 	switch batch.Trigger = w.Subscriber.Path; {
 	case script.HasEachTable():
-		batch.Shape = format + " tables"
+		batch.Shape = EachTableShape
 	case isCopy:
 	case script.OneTable || script.Mirror != nil:
 		// A run reads them as one typed table, so they must have the same columns.

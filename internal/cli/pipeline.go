@@ -209,8 +209,9 @@ func (a *app) printStatus(status api.Status) error {
 		if p := entry.Partitions; p != nil {
 			details = append(details, count(p.Materialized, "partition")+someKeys("missing", p.Missing)+someKeys("stale", p.Stale))
 		}
-		if details = append(details, entry.Notes...); entry.Fix != "" {
-			details = append(details, "run `"+entry.Fix+"`")
+		details = append(details, entry.Notes...)
+		if run := "run `" + entry.Fix + "`"; entry.Fix != "" && !strings.Contains(strings.Join(details, "; "), run) {
+			details = append(details, run)
 		}
 		rows = append(rows, []string{asset, entry.Script, entry.State, changed, strings.Join(details, "; ")})
 	}

@@ -151,6 +151,23 @@ func TestATableIsNeverGivenAnothersRows(t *testing.T) {
 	// The batch was read before the script was edited to mirror one table.
 	f.run(following("eu.orders", assets.Merge, "FROM trigger_events", []batches.Batch{l.add(cdc.Insert, theirs, 4).batch()}, "id"))
 	f.hasRows("FROM orders UNION ALL FROM eu.orders", "1 5")
+
+	f.run(eachTable("kept.{table}", assets.Merge, l.copy(ours).copy(sourceTable("eu.orders_current")).batch()))
+	f.fails(eachTable("kept.{table}", assets.History, l.copy(ours).batch()), "rename or drop kept.orders_current")
+	f.run(script(`DROP TABLE ducklake.main.kept.orders_current`))
+	f.run(eachTable("kept.{table}", assets.History, l.copy(ours, []any{6}).batch()))
+	f.hasRows(`SELECT id FROM kept.orders_current`, "6")
+}
+
+func TestARunNamesEachChangedColumnOnce(t *testing.T) {
+	t.Parallel()
+	f, l := setUp(t), newChangeLog(t)
+	f.run(eachTable("log.{table}", assets.Append, l.copy(sourceTable("public.t", "gone INTEGER")).batch()))
+	narrow := sourceTable("public.t")
+	result := f.run(eachTable("log.{table}", assets.Append, l.copy(narrow, []any{1}).batch(), l.add(cdc.Insert, narrow, 2).batch()))
+	if filled := result.Tables[0].Drift.Filled; len(filled) != 1 {
+		t.Errorf("the missing columns are %v", filled)
+	}
 }
 
 // randomSource makes random changes to some tables, and knows their rows.

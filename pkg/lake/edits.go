@@ -19,6 +19,9 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 	switch {
 	case w.Provenance == nil:
 		return w, nil
+	case w.hasSource() && w.Strategy.Properties().KeepsHistory && state.CurrentView == "table":
+		return w, diagnostic.TableConflict.Errorf("there is a table %s, and the view of the current rows of %s would have that name", w.Table.Current(), w.Table).
+			WithFixf("rename or drop %s, or change the target, or add %s to exclude_tables", w.Table.Current(), w.Provenance.Source).WithoutRetry()
 	case state.TableID == "":
 		return w, l.refuseNewTarget(ctx, w)
 	}

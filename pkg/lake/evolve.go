@@ -21,10 +21,19 @@ type Drift struct {
 	Filled  []string `json:"filled,omitempty"`
 }
 
+// plus names each column once.
 func (d Drift) plus(next Drift) Drift {
+	union := func(names, more []string) []string {
+		for _, name := range more {
+			if !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
 	return Drift{
-		append(d.Added, next.Added...), append(d.Removed, next.Removed...), append(d.Retyped, next.Retyped...),
-		append(d.Ignored, next.Ignored...), append(d.Filled, next.Filled...),
+		union(d.Added, next.Added), union(d.Removed, next.Removed), union(d.Retyped, next.Retyped),
+		union(d.Ignored, next.Ignored), union(d.Filled, next.Filled),
 	}
 }
 

@@ -48,6 +48,30 @@ func (s *Service) sourceTables(ctx context.Context, d *deploy.Deployment) (map[s
 	return staleness.SourceTables(d, known.Files), nil
 }
 
+// stoppedUpstream asks about the mirrors of every folder, since a table may be built from any.
+func (s *Service) stoppedUpstream(ctx context.Context, d *deploy.Deployment, sources map[string][]staleness.SourceTable, renames events.Renames) (map[string][]staleness.Upstream, error) {
+	var scripts []*deploy.Script
+	for path, tables := range sources {
+		if script := d.Scripts[path]; len(tables) > 0 && (script.WritesEachTable() || d.IsMirror(script)) {
+			scripts = append(scripts, script)
+		}
+	}
+	mirrors := map[string]status.Node{}
+	if len(scripts) > 0 {
+		call := leader.Call{StatusOf: deployedPaths(scripts, renames)}
+		reply, err := s.call(ctx, call)
+		if err != nil {
+			return nil, err
+		}
+		for i, script := range scripts {
+			node := reply.Nodes[call.StatusOf[i]]
+			node.Fix = fixFor(d, sources, node)
+			mirrors[script.Path] = node
+		}
+	}
+	return staleness.StoppedUpstream(d, sources, mirrors), nil
+}
+
 // tableStatuses gives an entry for each source table of a script with {table}, and for each view of current rows.
 func tableStatuses(facts staleness.Facts, now time.Time) (entries []api.AssetStatus) {
 	for _, source := range facts.Sources {

@@ -139,7 +139,11 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		return api.Status{}, err
 	}
 	renameLastLoaders(written, preview.Kept)
-	entries, upstream := []api.AssetStatus{}, staleness.StoppedUpstream(d, sources)
+	upstream, err := s.stoppedUpstream(ctx, d, sources, preview.Renames)
+	if err != nil {
+		return api.Status{}, err
+	}
+	entries := []api.AssetStatus{}
 	for _, facts := range all {
 		facts.Absent, facts.Planner.Fix = absent, fixFor(d, sources, facts.Planner)
 		facts.Sources, facts.Upstream = sources[facts.Script.Path], upstream[facts.Script.Path]

@@ -167,16 +167,20 @@ func (n *node) awaitsCorrection(file *events.TriggerFile) bool {
 	return bytes < file.InboxBytes
 }
 
-// describeBlockedMirror gives the reason, and the command if one is needed.
+// describeBlockedMirror gives the reason with the failure's own fix, and the failure's own command or else a retry.
 func describeBlockedMirror(n *node) (reason string, fix diagnostic.Action) {
 	failed := n.blocker()
-	switch {
-	case failed.Failure != nil && failed.Failure.Action.Kind == diagnostic.Resync:
-		return n.describeBlock() + ", which only a new copy can replace", failed.Failure.Action
-	case n.Inbox[0].Retry.NotBefore.IsZero():
-		return n.describeBlock() + "; retry that run", diagnostic.Retry.On(fmt.Sprintf("%.8s", failed.ID))
+	reason, fix = n.describeBlock(), diagnostic.Retry.On(fmt.Sprintf("%.8s", failed.ID))
+	if failed.Failure == nil || failed.Failure.Fix == "" {
+		return reason + "; retry that run", fix
 	}
-	return n.describeBlock() + "; correct the row in the source, and they load by themselves, or else correct the cause and retry that run", diagnostic.Retry.On(fmt.Sprintf("%.8s", failed.ID))
+	message, _, _ := strings.Cut(failed.Failure.Message, "\n")
+	reason += ": " + message + "; " + failed.Failure.Fix
+	// A command that lacks its target cannot be run.
+	if own := failed.Failure.Action; own.Target != "" {
+		return reason, own
+	}
+	return reason + "; if it stays blocked once the cause is corrected, retry that run", fix
 }
 
 func refuseMirrorSkip(failed *jobs.Run) error {

@@ -254,8 +254,11 @@ func TestAMirrorOfManyTablesTakesOverThatOfARemovedScript(t *testing.T) {
 func TestABlockedMirrorIsTriedOnceMoreWithoutATableThatHasLeft(t *testing.T) {
 	h := withMirror(t, table(assets.TableToken))
 	h.change("copy", copies("good", "bad"))
-	conflict := jobs.NewFailure(diagnostic.TableConflict.New("the table is another program's").WithoutRetry())
+	conflict := jobs.NewFailure(diagnostic.TableConflict.New("the table is another program's").WithFix("exclude it").WithoutRetry())
 	h.finish(events.Finished{Attempt: h.start("load"), Failure: conflict})
+	if blocked := fmt.Sprint(h.statusOf("load").Blocked); !strings.Contains(blocked, "another program's; exclude it") {
+		t.Fatalf("the mirror is blocked since %s", blocked)
+	}
 	h.change("leave", func(e *events.Delivered) {
 		e.Items, e.Step.Tables = nil, map[string]map[string]*triggers.Table{"feed": {"public.bad": nil}}
 	})

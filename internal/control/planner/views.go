@@ -74,7 +74,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {
 		assignment.GivenSince, assignment.TablesChanged = maps.Clone(p.Nodes[r.Script].givenSince(v.Triggers)), p.tablesChanged(v)
-		if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && v.Target.IsForEachTable() {
+		if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil {
 			assignment.SourceTables = mapped(p.sourceTables(*file), func(t triggers.Table) triggers.Table { return triggers.Table{Schema: t.Schema, Name: t.Name} })
 		}
 		for _, trigger := range v.Triggers {

@@ -1,6 +1,7 @@
 package staleness
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -130,14 +131,33 @@ type Upstream struct {
 	cause
 }
 
-// StoppedUpstream gives, for each script, the mirrored tables that it is built from and that do not follow their sources.
-func StoppedUpstream(d *deploy.Deployment, sources map[string][]SourceTable) map[string][]Upstream {
+// lossCause says what the lake table lacks that its source will not send again. node is the status of its script.
+func (t SourceTable) lossCause(node status.Node) (c cause, found bool) {
+	loss, fix := node.TableLosses[t.Asset], t.Resync()
+	switch {
+	case t.Alone:
+	case node.Behind != nil:
+		loss.Behind = node.Behind
+	case node.Incomplete == t.Asset:
+		loss.Commits, fix = node.Loss, cmp.Or(node.Fix, fix)
+	}
+	if loss.Behind != nil {
+		return cause{loss.Behind.String(), fix}, true
+	}
+	return cause{"that is incomplete: " + loss.Commits, fix}, loss.Commits != ""
+}
+
+// StoppedUpstream gives, for each script, the mirrored tables that it is built from and that are stopped or need a resync.
+// mirrors holds the status of the scripts that write them.
+func StoppedUpstream(d *deploy.Deployment, sources map[string][]SourceTable, mirrors map[string]status.Node) map[string][]Upstream {
 	found, flow := map[string][]Upstream{}, sync.OnceValue(d.DataFlow)
 	for _, script := range slices.Sorted(maps.Keys(sources)) {
 		for _, source := range sources[script] {
 			c, stopped := source.cause()
 			if resync := source.TriggerResync; resync != nil && !resync.Requested {
 				c, stopped = cause{fmt.Sprintf("the trigger %s needs a resync", source.Trigger), diagnostic.Resync.On(source.Trigger)}, true
+			} else if !stopped {
+				c, stopped = source.lossCause(mirrors[script])
 			}
 			if !stopped || !source.Copied || source.Asset == (assets.Asset{}) {
 				continue

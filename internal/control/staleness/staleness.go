@@ -123,6 +123,10 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	for _, c := range slices.Concat(blocked, stale) {
 		entry.Reasons, entry.Action = append(entry.Reasons, c.reason), cmp.Or(entry.Action, c.fix)
 	}
+	// No retry helps until a conflict is mended, and some are mended only by an edit.
+	if f.Edits.Conflict != nil && entry.Action.Kind == diagnostic.Retry {
+		entry.Action = diagnostic.Action{}
+	}
 	if entry.Action.Kind != "" {
 		entry.Fix = entry.Action.Command()
 	}

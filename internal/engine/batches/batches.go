@@ -40,6 +40,8 @@ type Batch struct {
 	Only bool
 	// Unlogged says that its source keeps no log, so that its records have no positions.
 	Unlogged bool
+	// Table, if set, is the only source table whose changes a change log takes from it, as <schema>.<table>.
+	Table string
 
 	// positions, once set, gives the ranges of its records. loaded is set if the table may have some of those.
 	positions func() ([]triggers.Range, error)

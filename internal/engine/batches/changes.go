@@ -92,8 +92,10 @@ func readChanges(batches []Batch) (*changes, error) {
 				return nil, err
 			}
 			for _, e := range entries {
-				s := c.add(e, e.index)
-				s.files = append(s.files, file)
+				if b.takes(e) {
+					s := c.add(e, e.index)
+					s.files = append(s.files, file)
+				}
 			}
 		}
 	}
@@ -101,6 +103,27 @@ func readChanges(batches []Batch) (*changes, error) {
 		return nil, noChangesError()
 	}
 	return c, nil
+}
+
+func (b Batch) takes(e entry) bool {
+	return b.Table == "" || b.Table == e.table.Schema+"."+e.table.Name
+}
+
+// KeepTable leaves out the changes of all source tables but one, and reports whether the batches have that one.
+func (e *Events) KeepTable(table string) (found bool, err error) {
+	headers := headerReader{}
+	for i := range e.Batches {
+		b := &e.Batches[i]
+		b.Table = table
+		for _, file := range b.Files {
+			entries, err := headers.read(file)
+			if err != nil {
+				return false, err
+			}
+			found = found || slices.ContainsFunc(entries, b.takes)
+		}
+	}
+	return found, nil
 }
 
 func noChangesError() error {

@@ -130,6 +130,11 @@ func (s *session) writeChanges(ctx context.Context, target *instance.Lake, table
 	if failed == nil || failed.outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}
+	if failed != nil && !failed.staged && isValueError(err) && s.Managed.Strategy.Properties().KeepsHistory {
+		failure := engine.AsFailure(err)
+		failure.Action = failed.write.Resync()
+		failure.Fix = fmt.Sprintf("correct the row in the source, and then run %s, since history would keep the bad version too", failure.Action)
+	}
 	return read.snapshots, failed, err
 }
 

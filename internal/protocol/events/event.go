@@ -316,7 +316,7 @@ type Assignment struct {
 	Superseded map[assets.Asset]time.Time `json:"superseded,omitempty"`
 	// KeptTriggers are the inputs of tables that have lost their loaders. A write to one counts as if a script followed it.
 	KeptTriggers []assets.Asset `json:"kept_triggers,omitempty"`
-	// SourceTables, if set, are those that the trigger of a script with {table} has now. A batch that has waited may hold others, which are left out.
+	// SourceTables, if set, are those that the run's CDC trigger has now. A batch that was read for a script with {table} may hold others, which are left out.
 	SourceTables []triggers.Table `json:"source_tables,omitempty"`
 	// Landings has an entry for each object that triggers the script.
 	Landings map[assets.Asset]Landing `json:"landings,omitempty"`

@@ -2,11 +2,13 @@ package executor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -151,4 +153,25 @@ func (a *attempt) eventsTable() *batches.Events {
 		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.PositionsKey(), Files: b.files, From: b.From, Only: b.Only, Unlogged: a.Call != nil})
 	}
 	return events
+}
+
+// keepOwnTable is for a script that has been edited from {table} to one table, while batches of all the tables waited.
+// It reports whether those leave it anything to read. A mirror gets a new copy instead.
+func (a *attempt) keepOwnTable(events *batches.Events) (bool, error) {
+	if events == nil || len(a.batches) == 0 || a.batches[0].Shape != cdc.EachTableShape || a.script.WritesEachTable() || a.deployment.IsMirror(a.script) {
+		return true, nil
+	}
+	tables := slices.Clone(a.SourceTables)
+	for _, t := range a.deployment.Triggers {
+		var selection cdc.Selection
+		// The trigger lists all its former tables until its source has taken up the edit.
+		if t.Name == a.batches[0].Trigger && len(tables) > 1 && json.Unmarshal(t.Spec, &selection) == nil {
+			tables = slices.DeleteFunc(tables, func(table triggers.Table) bool { return !selection.MayTake(table.Schema, table.Name) })
+		}
+	}
+	if len(tables) != 1 {
+		return false, diagnostic.ScriptError.New("the batch was read for a target with {table}, and which of its tables this script follows cannot be told").
+			WithFix("name one table in the trigger, as in tables: [public.orders], and retry the run; or put {table} back in the target")
+	}
+	return events.KeepTable(tables[0].String())
 }

@@ -26,6 +26,12 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		return a.runDeferredTests(ctx, args)
 	}
 	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition(), Events: a.eventsTable()}
+	if found, err := a.keepOwnTable(request.Events); err != nil {
+		return nil, err
+	} else if !found {
+		a.Log("the batch has only changes of tables that the script does not follow")
+		return nil, nil
+	}
 	if err := a.typeEvents(ctx, request.Events); err != nil {
 		return nil, err
 	}
