@@ -233,7 +233,7 @@ func TestAMissingGrantStopsOnlyTheTableThatNeedsIt(t *testing.T) {
 		m.start().catchUp()
 		for _, c := range []struct{ table, grantOn string }{{m.db.Database + ".child", "`" + other + "_up`.`parent`"}, {other + ".written", "`" + other + "`.`written`"}} {
 			m.locked(func() {
-				if fault := fmt.Sprint(m.progress.Tables[triggerName][c.table].Fault); !strings.Contains(fault, "GRANT SELECT ON "+c.grantOn) {
+				if fault := fmt.Sprint(m.progress.Tables[triggerName][c.table].Fault); !strings.Contains(fault, "GRANT SELECT ON "+c.grantOn+" TO '"+m.db.Database+"'@'%'") {
 					t.Errorf("the fault of %s is %q", c.table, fault)
 				}
 			})

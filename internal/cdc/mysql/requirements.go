@@ -9,8 +9,9 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-func (s *source) grantFix(name tableName) string {
-	return fmt.Sprintf("run GRANT SELECT ON %s TO %s", name.sql(), quoteString(s.resource.User))
+func (s *session) grantFix(name tableName) string {
+	at := max(strings.LastIndex(s.account, "@"), 0)
+	return fmt.Sprintf("run GRANT SELECT ON %s TO %s@%s", name.sql(), quoteString(s.account[:at]), quoteString(s.account[at+1:]))
 }
 
 // judge fills in what was found of a table, and takes the excluded columns out of its definition. t is nil if it is new.

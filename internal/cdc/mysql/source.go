@@ -32,9 +32,11 @@ type followed = cdc.Followed[definition]
 type session struct {
 	*source
 	*cdc.Session[definition]
-	member   *cdc.Member[definition]
-	sink     triggers.Sink
-	conn     *conn
+	member *cdc.Member[definition]
+	sink   triggers.Sink
+	conn   *conn
+	// account is the user with its host, as the server has it.
+	account  string
 	server   server
 	charsets charsets
 	catalog  catalog
@@ -70,12 +72,16 @@ func (s *source) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	var account []string
 	server, err := c.checkServer()
+	if err == nil {
+		account, err = c.queryRow("SELECT CURRENT_USER()")
+	}
 	if err != nil {
 		c.close()
 		return nil, err
 	}
-	return &session{source: s, conn: c, server: server, charsets: charsets{}, tooBusy: map[tableName]bool{}, checked: time.Now()}, nil
+	return &session{source: s, conn: c, account: account[0], server: server, charsets: charsets{}, tooBusy: map[tableName]bool{}, checked: time.Now()}, nil
 }
 
 // follow is given a gap if one has just been found.

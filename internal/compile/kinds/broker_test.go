@@ -74,7 +74,7 @@ func TestABrokersResourceGivesItsHostsOrAFaultWithoutItsSecrets(t *testing.T) {
 		{"kafka", `{"brokers": "a.example:1, b.example:2"}`, "a.example:1 b.example:2"},
 		{"kafka", `{"brokers": []}`, "brokers are missing"},
 		{"kafka", `{"brokers": ["a.example:1"], "security": {"password": "hush"}}`, "label is missing"},
-		{"kafka", `{"brokers": ["a.example:1"], "security": {"label": "SASL_SSL", "mechanism": "GSSAPI", "username": "u", "password": "hush"}}`, "not supported"},
+		{"kafka", `{"brokers": ["a.example:1"], "security": {"label": "SASL_SSL", "mechanism": "GSSAPI", "username": "u", "password": "hush"}}`, "Kerberos"},
 		{"kafka", `{"brokers": ["a.example:1"], "security": {"label": "SSL", "ca": "hush"}}`, "not in PEM"},
 		{"kafka", `{"brokers": ["a.example:1"], "security": {"label": "SSL", "key": "hush"}}`, "not a pair"},
 		{"kafka", `"hush"`, "not a map"},

@@ -14,9 +14,10 @@ import (
 // A webhook's request that fails blocks no other, and the planner forgets it. Its run's record is marked Unloaded, and the run
 // history keeps that until the run succeeds or is skipped. To load in its turn, such a request passes through the inbox under its own run.
 
-// markUnloaded is for a request whose run has ended without loading it. One that is kept for another loader is queued again by that.
+// markUnloaded is for a request whose run has ended without loading it. One that is kept for another loader is queued again by that,
+// and one whose commit the catalog lost blocks its table instead.
 func markUnloaded(v *vertex, r *run) {
-	r.Unloaded = r.Status == jobs.StatusFailed && v.Managed && !v.Replaces && r.Missed == (assets.Asset{})
+	r.Unloaded = r.Status == jobs.StatusFailed && v.Managed && !v.Replaces && r.Missed == (assets.Asset{}) && r.Reason != redoReason
 }
 
 // isRequestInInbox reports whether a request's own run loads it from the inbox.
