@@ -13,11 +13,15 @@ import (
 // DuckDB's Parquet writer stores one of them for all, in this write or in a later compaction. beside is the relation that the rows join, if any.
 func (t *target) checkIntervals(ctx context.Context, query, beside string) error {
 	for i, column := range t.columns {
+		stored := sqltype.Parse(column.Type)
+		if !stored.Contains(isInterval) {
+			continue
+		}
 		rows := fmt.Sprintf("SELECT CAST(#%d AS %s) AS v, true AS added FROM (%s)", i+1, column.Type, query)
 		if beside != "" {
 			rows += fmt.Sprintf(" UNION ALL SELECT %s, false FROM %s", catalog.Identifier(column.Name), beside)
 		}
-		for _, intervals := range intervalsIn(sqltype.Parse(column.Type), rows) {
+		for _, intervals := range intervalsIn(stored, rows) {
 			pairs, err := catalog.QueryRows(ctx, t.conn, "SELECT min(CAST(v AS VARCHAR)) AS one, max(CAST(v AS VARCHAR)) AS other FROM ("+intervals+
 				") GROUP BY v HAVING one <> other AND bool_or(added) LIMIT 1")
 			if err != nil {
