@@ -73,7 +73,7 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 		err = source.NarrowTo(table.Table)
 	}
 	for _, listed := range v.sources[script.Path] {
-		if err == nil && (table == nil || listed.Table.String() == table.Table.String()) {
+		if err == nil && (table == nil || listed.String() == table.String()) {
 			err = source.LeaveOut(listed.Table)
 		}
 	}
